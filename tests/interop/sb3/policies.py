@@ -27,7 +27,7 @@ def make_policy(algorithm, observations, actions, masked=False, offsets=None, **
     """A checkpoint with random weights and targets, and a normaliser that has seen some observations."""
     small = (
         {"buffer_size": 50, "batch_size": 4, "learning_starts": 4}
-        if algorithm in ("dqn", "sac", "td3", "ddpg")
+        if algorithm in ("dqn", "sac", "tqc", "crossq", "td3", "ddpg")
         else {"n_steps": 4, "n_envs": 1, "ortho_init": False}
     )
     if algorithm == "ppo":
@@ -51,6 +51,9 @@ def make_policy(algorithm, observations, actions, masked=False, offsets=None, **
         for name, array in config.initial_state().items()
         if name.startswith(("online", "target"))
     }
+    arrays |= {name: np.exp(10 * array) for name, array in arrays.items() if name.endswith("renorm.running_var")}
+    arrays |= {name: 1 + array for name, array in arrays.items() if name.endswith("renorm.weight")}
+    arrays |= {name: np.array(40) for name in arrays if name.endswith("renorm.steps")}
     metadata = {"spec": spec.model_dump(), "spaces": described.model_dump(), "seed": 1, "step": 40}
     metadata |= {"observation_space": space_json.to_json(observations), "action_space": space_json.to_json(actions)}
     normaliser = Normaliser(config)

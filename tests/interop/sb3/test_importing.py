@@ -155,7 +155,7 @@ def test_layers_that_old_versions_shared_are_copied_to_both_networks(tmp_path):
 
 
 def test_critics_and_deviations_are_kept(tmp_path):
-    model = make_model(SAC, VECTOR, TORQUES, use_sde=True, ent_coef="auto_0.3", **kwargs(use_expln=True))
+    model = make_model(SAC, VECTOR, TORQUES, use_sde=True, ent_coef="auto_0.3", **kwargs(full_std=False))
     arrays = converted(model, tmp_path).arrays
     assert np.array_equal(arrays["online.critic1.2.weight"], model.critic.qf1[4].weight.detach())
     np.testing.assert_allclose(np.exp(arrays["online.log_std"].T), model.actor.get_std().detach(), rtol=1e-5)
