@@ -28,10 +28,18 @@ def collect_settings(runs: Sequence[Run]) -> SettingsByExperiment:
     """Returns each experiment's spec, with the inputs that a spec does not hold and the steps that its runs have."""
     by_experiment = group_by(runs, lambda run: run.experiment)
     prefetch_related_objects(list(by_experiment), "code", "module_snapshot", "starting_weights")
-    return {
+    settings = {
         experiment.pk: _flatten(_document_of(experiment) | _inputs_outside_spec(experiment, seeds))
         for experiment, seeds in by_experiment.items()
     }
+    # Under `cnn: auto`, an experiment of release 0.1.0 may flatten images that a later one gives a network.
+    probed = [experiment for experiment in by_experiment if experiment.probed_workload]
+    has_cnn = {experiment.pk: experiment.workload.shapes.cnn_flops > 0 for experiment in probed}
+    envs_with_cnn = {settings[pk]["env"] for pk in has_cnn if has_cnn[pk]}
+    for pk in has_cnn:
+        if not has_cnn[pk] and settings[pk]["env"] in envs_with_cnn and settings[pk].get("cnn") == "auto":
+            settings[pk]["cnn"] = "none"
+    return settings
 
 
 def differing_keys(settings: SettingsByExperiment, experiments: Collection[int]) -> list[str]:

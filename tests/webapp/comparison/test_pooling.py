@@ -186,6 +186,14 @@ def test_experiments_with_other_inputs_are_apart_unless_asked_and_then_it_is_sai
     assert compare(first, second, by="name")["caution"] == f"a pools experiments that differ in {key}."
 
 
+def test_an_experiment_that_flattened_its_images_differs_from_one_with_a_network(finished, compare):
+    flattened, convolved = finished(1, 2, name="a"), finished(3, 4, name="a")
+    assert compare(flattened, convolved)["differences"] == {}
+    convolved.probed_workload["shapes"]["seeing_flops"] = 1e6
+    convolved.save()
+    assert compare(flattened, convolved)["differences"] == {"cnn": ["none", "auto"]}
+
+
 def test_other_versions_of_a_library_are_named(finished, compare, browser):
     experiment, other = finished(1, 2, name="a"), finished(3, name="b")
     Execution.objects.update(versions={"gymnasium": "1.0", "numpy": "2.1"})

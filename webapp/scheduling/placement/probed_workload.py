@@ -19,7 +19,7 @@ _COST_SETTINGS = (
     *("n_envs", "net_arch", "activation_fn", "batch_size", "n_steps", "n_epochs", "n_critics", "policy_delay"),
     *("double_q", "prioritized_replay", "normalize", "action_masks", "features_extractor", "features_extractor_kwargs"),
     *("use_sde", "cnn", "cnn_output_dim", "precision", "layer_norm"),
-    *("n_quantiles", "top_quantiles_to_drop_per_net", "batch_norm", "replay_buffer_class", "replay_buffer_kwargs"),
+    *("n_quantiles", "top_quantiles_to_drop_per_net", "batch_norm"),
     *("rnn_type", "lstm_hidden_size", "n_lstm_layers", "enable_critic_lstm", "shared_lstm"),
 )
 
