@@ -18,11 +18,14 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from tests.sb3.tasks import IMAGE, MIXED, TWO_FORCES, VECTOR, RandomTask, ResidualExtractor, SmallCnn
+from tests.sb3.tasks import IMAGE, TWO_FORCES, VECTOR, RandomTask, ResidualExtractor, SmallCnn
 from tests.sb3.test_models import AtEachStep, weights_of
 from triga import sb3
 
 THREE = spaces.Discrete(3)
+MIXED = spaces.Dict(vector=VECTOR, cell=THREE, switches=spaces.MultiBinary(2))
+BITS = spaces.MultiBinary(2)
+BITS.dtype = np.dtype(np.float32)  # sb3-contrib's own `train` fails on actions of the usual int8.
 NO_CRITIC_LSTM = {"enable_critic_lstm": False}
 POLICIES = {id(IMAGE): "CnnLstmPolicy", id(MIXED): "MultiInputLstmPolicy"}
 
@@ -114,7 +117,7 @@ def case(name, is_long=True, **arguments):
             "images",
             policy_kwargs={"features_extractor_class": SmallCnn, "n_lstm_layers": 1},
             observations=IMAGE,
-            actions=spaces.MultiBinary(2),
+            actions=BITS,
         ),
         case(
             "gSDE",

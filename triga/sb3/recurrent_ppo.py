@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from triga.kernels.config import AgentConfig
+from triga.sb3 import shortcuts
 from triga.sb3.base import noting_device
 from triga.sb3.on_policy import OnPolicyKernelAlgorithm, is_timeout
 from triga.sb3.policy_kernel import PolicyKernel
@@ -65,7 +66,7 @@ class RecurrentPPO(ClippedSurrogateAlgorithm, sb3_contrib.RecurrentPPO):
                     terminal_value = self._predict_with_states(terminal_obs, terminal_lstm_state, torch.zeros(1))[0]
                     rewards[idx] += self.gamma * terminal_value.item()
             transitions: Any = (self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs)
-            rollout_buffer.add(*transitions, lstm_states=self._last_lstm_states)  # type: ignore[call-arg]
+            shortcuts.add_to_recurrent_rollout(rollout_buffer, *transitions, lstm_states=self._last_lstm_states)
             self._last_obs, self._last_episode_starts, self._last_lstm_states = new_obs, dones, lstm_states
 
         values = self._predict_with_states(obs_as_tensor(new_obs, self.device), lstm_states.vf, _as_floats(dones))

@@ -5,7 +5,6 @@ A kernel has a row [LSTM][layer][hidden, cell][unit] for each sample, without th
 """
 
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ _PLAIN_BUFFER_TESTS = [
     shortcuts.unchanged(cls, f"{cls.__name__}.get", f"{cls.__name__}._get_samples")
     for cls in (RecurrentRolloutBuffer, RecurrentDictRolloutBuffer)
 ]
-_stored_states = attrgetter("hidden_states_pi", "cell_states_pi", "hidden_states_vf", "cell_states_vf")
 
 
 def state_rows(states: Sequence[Tensor], episode_starts: NDArray[Any], size: int) -> Floats:
@@ -81,7 +79,7 @@ def _gather_sequences(kernel: PolicyKernel, buffer: Any, indices: NDArray[Any], 
     starts[0] = True
     batch.starts[:count] = starts
     (firsts,) = starts.nonzero()
-    states = np.array([stored.take(indices[firsts], 0) for stored in _stored_states(buffer)])
+    states = np.array([stored.take(indices[firsts], 0) for stored in shortcuts.stored_lstm_states(buffer)])
     batch.states[firsts] = _join_states(states, episode_starts[firsts], kernel.config.state_size)
     return count
 
