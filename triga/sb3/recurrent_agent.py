@@ -70,7 +70,9 @@ class RecurrentPolicyAgent(RecurrentRolloutAgent, PpoPolicyAgent):
 
     def _split_states(self, states: Tensor, starts: Tensor | None = None) -> RNNStates:
         each: list[Any] = [_LstmStates(rows, starts) for rows in states.chunk(len(lstms_of(self.sb3_policy)), 1)]
-        return RNNStates(*[*each, Unavailable("lstm_states.vf")][:2])
+        if len(each) == 1:
+            each.append(Unavailable("lstm_states.vf"))
+        return RNNStates(*each)
 
 
 def lstms_of(policy: Any) -> list[nn.LSTM]:
