@@ -33,12 +33,14 @@ from triga.workers.envs import wrappers
 
 _WARM_UP_CALLS = 2  # JAX compiles during these first calls of a method.
 _CLASS_NAMES = {"ppo_lstm": "RecurrentPPO", "crossq": "CrossQ"}
-_POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init", "n_quantiles", "lstm_hidden_size")
+_POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init", "n_quantiles")
+_LSTM_SETTINGS = ("lstm_hidden_size", "n_lstm_layers", "enable_critic_lstm", "shared_lstm", "lstm_kwargs")
 _TRIGA_ONLY_DEFAULTS = {
     "double_q": False,
     "prioritized_replay": False,
     "features_extractor": None,
     "action_masks": "auto",
+    "rnn_type": "lstm",
 }
 _TRIGA_ONLY_DEFAULTS |= {"precision": "float32", "layer_norm": False, "dropout_rate": 0, "critic_only_keys": []}
 # SBX lacks these, and so does a little less work.
@@ -147,7 +149,7 @@ def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str
     if isinstance(settings.get("train_freq"), list):
         settings["train_freq"] = tuple(settings["train_freq"])
 
-    policy = {name: settings.pop(name) for name in _POLICY_SETTINGS if name in settings}
+    policy = {name: settings.pop(name) for name in (*_POLICY_SETTINGS, *_LSTM_SETTINGS) if name in settings}
     if extractor_arguments:
         policy["features_extractor_kwargs"] = extractor_arguments
     if spec["algorithm"] == "qrdqn":  # The example plug-in has ReLU and torch's default Adam.

@@ -8,7 +8,7 @@ from benchmarks.compiler import turns, versions
 from benchmarks.compiler.options import Options
 from triga.core.spec import parse_spec
 
-TARGETS = {"dqn-small": 0.5, "ppo-zoo": 0.5, "sac-small": 0.8}
+TARGETS = {"dqn-small": 0.5, "ppo-zoo": 0.5, "sac-small": 0.8, "cartpole-no-velocity": 0.5}
 SCRIPT, OWN_CALLBACK, COMMAND = "triga.sb3", "with a callback of its own too", "triga train"
 
 
@@ -20,7 +20,7 @@ def run(options: Options) -> bool:
 def _compare(name: str, options: Options) -> bool:
     spec = options.workload(name) | {"native_env": False}
     resolved = parse_spec(spec).model_dump()
-    method = f"triga.sb3:{resolved['algorithm'].upper()}.learn"
+    method = "triga.sb3.base:KernelAlgorithm.learn"
     script = turns.Side(
         resolved, sys.executable, ["-m", "benchmarks.sb3.train"], method, versions.variables(versions.CHECKOUT)
     )

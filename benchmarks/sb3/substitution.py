@@ -1,8 +1,9 @@
-"""A pytest plug-in that puts Triga's classes in the place of Stable-Baselines3's, and counts the back ends."""
+"""A pytest plug-in that puts Triga's classes in the place of their originals, and counts the back ends."""
 
 from collections import Counter
 from typing import Any
 
+import sb3_contrib
 import stable_baselines3
 import torch
 
@@ -26,8 +27,9 @@ def _compile_and_count(model: KernelAlgorithm) -> Any:
 def pytest_configure() -> None:
     torch.set_num_threads(1)
     KernelAlgorithm._compile_kernel = _compile_and_count
-    for name in set(sb3.__all__) & set(stable_baselines3.__all__):
-        setattr(stable_baselines3, name, getattr(sb3, name))
+    for library in (stable_baselines3, sb3_contrib):
+        for name in set(sb3.__all__) & set(library.__all__):
+            setattr(library, name, getattr(sb3, name))
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

@@ -43,7 +43,7 @@ def train(spec: dict[str, Any], has_own_callback: bool) -> dict[str, Any]:
     seconds = time.perf_counter() - compiled - sum(evaluation_times)
     assert model.backend == "opencl", model.backend_reason
     updates = model._n_updates
-    if spec["algorithm"] == "ppo":  # PPO counts epochs, and not minibatches.
+    if hasattr(model, "n_epochs"):  # PPO counts epochs, and not minibatches.
         updates *= math.ceil(model.n_steps * model.n_envs / model.batch_size)
     eval_mean, _ = evaluate_policy(model, evaluation_env, spec["evaluation"]["episodes"])
     result = {"steps": model.num_timesteps, "updates": updates, "train_seconds": seconds, "eval_mean": eval_mean}

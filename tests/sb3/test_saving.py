@@ -255,11 +255,12 @@ def test_a_model_moves_between_the_kernel_and_stable_baselines3(name, tmp_path):
     settings = {"buffer_size": 100, "learning_starts": 8} if is_off_policy else {"n_steps": 8}
     if name != "A2C":
         settings["batch_size"] = 8
-    model = cls("MlpPolicy", env, lambda left: 0.01 * (1 + left), policy_kwargs=small(), **settings).learn(24)
+    policy = "MlpLstmPolicy" if name == "RecurrentPPO" else "MlpPolicy"
+    model = cls(policy, env, lambda left: 0.01 * (1 + left), policy_kwargs=small(), **settings).learn(24)
     model.save(tmp_path / "ours")
     script = (
         "import sys; sys.modules['triga'] = sys.modules['tests'] = None;"
-        f"from {'sb3_contrib' if name == 'MaskablePPO' else 'stable_baselines3'} import {name};"
+        f"from {'sb3_contrib' if name in sb3_contrib.__all__ else 'stable_baselines3'} import {name};"
         f"{name}.load('ours').save('theirs')"
     )
     subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", script], cwd=tmp_path, check=True)

@@ -8,6 +8,8 @@ from copy import deepcopy
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
+from sb3_contrib.common.recurrent.buffers import RecurrentRolloutBuffer
+from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import Tensor
@@ -29,8 +31,10 @@ def unchanged(cls: type, *methods: str) -> Callable[[Any], bool]:
     return is_unchanged
 
 
+stored_lstm_states = attrgetter("hidden_states_pi", "cell_states_pi", "hidden_states_vf", "cell_states_vf")
 _is_plain_env = unchanged(DummyVecEnv, "VecEnv.step", "DummyVecEnv.step_async", "DummyVecEnv.step_wait")
 _is_plain_rollout = unchanged(RolloutBuffer, "RolloutBuffer.add")
+_is_plain_recurrent_rollout = unchanged(RecurrentRolloutBuffer, "RecurrentRolloutBuffer.add")
 _is_plain_replay = unchanged(ReplayBuffer, "ReplayBuffer.add", "ReplayBuffer.sample", "ReplayBuffer._get_samples")
 
 
@@ -69,13 +73,27 @@ def step(venv: Any, actions: Any) -> tuple[Any, Any, Any, list[dict[str, Any]]]:
     return observations.copy(), rewards.copy(), dones.copy(), infos
 
 
-def add_to_rollout(
+def add_to_rollout(buffer: Any, *transitions: Any) -> None:
+    """Stands for `RolloutBuffer.add`."""
+    if _is_plain_rollout(buffer):
+        _write_rollout_step(buffer, *transitions)
+    else:
+        buffer.add(*transitions)
+
+
+def add_to_recurrent_rollout(buffer: Any, *transitions: Any, lstm_states: RNNStates) -> None:
+    """Stands for `RecurrentRolloutBuffer.add`, which calls `RolloutBuffer.add`."""
+    if not (_is_plain_recurrent_rollout(buffer) and is_from_stable_baselines3(RolloutBuffer.add)):
+        buffer.add(*transitions, lstm_states=lstm_states)
+        return
+    for stored, state in zip(stored_lstm_states(buffer), (*lstm_states.pi, *lstm_states.vf), strict=True):
+        stored[buffer.pos] = state.numpy(force=True)
+    _write_rollout_step(buffer, *transitions)
+
+
+def _write_rollout_step(
     buffer: Any, observations: Any, actions: Any, rewards: Any, starts: Any, values: Tensor, log_probabilities: Tensor
 ) -> None:
-    """Stands for `RolloutBuffer.add`."""
-    if not _is_plain_rollout(buffer):
-        buffer.add(observations, actions, rewards, starts, values, log_probabilities)
-        return
     position = buffer.pos
     buffer.observations[position] = observations.reshape(buffer.observations.shape[1:])
     buffer.actions[position] = actions.reshape(buffer.n_envs, -1)
