@@ -30,21 +30,22 @@
     {policy: MultiInputPolicy, replay_buffer_class: HerReplayBuffer,
      replay_buffer_kwargs: {n_sampled_goal: 4, goal_selection_strategy: future}, net_arch: [64, 64], learning_rate: 2e-3,
      batch_size: 128, gamma: 0.95, tau: 0.02, train_freq: 2, learning_starts: 1000, ent_coef: auto_0.1}
-- env: Pendulum-v1
+- &pendulum
+  env: Pendulum-v1
   algorithm: tqc
   steps: 4000
-  hyperparameters: &pendulum {net_arch: [64, 64], batch_size: 100, gamma: 0.98, learning_rate: 2e-3}
-- env: MountainCarContinuous-v0
+  hyperparameters: &small {net_arch: [64, 64], batch_size: 100, gamma: 0.98, learning_rate: 2e-3}
+- &inverted_pendulum
+  env: InvertedPendulum-v5
+  env_kwargs: {max_episode_steps: 200}
   algorithm: tqc
-  steps: 28000
-  hyperparameters: &hill
-    {net_arch: [64, 64], batch_size: 100, learning_rate: 1e-3, n_envs: 4, learning_starts: 16000, n_steps: 10,
-     noise_type: ornstein-uhlenbeck, noise_std: 1, normalize: {norm_reward: false}, ent_coef: auto_0.1}
-- {env: Pendulum-v1, algorithm: crossq, steps: 4000, hyperparameters: *pendulum}
-- {env: MountainCarContinuous-v0, algorithm: crossq, steps: 28000, hyperparameters: *hill}
+  steps: 3000
+  hyperparameters: {<<: *small, ent_coef: auto_0.1, tau: 0.02}
+- {<<: *pendulum, algorithm: crossq}
+- {<<: *inverted_pendulum, algorithm: crossq, hyperparameters: {<<: *small, ent_coef: auto_0.1}}
 - env: benchmarks.envs.tasks:CameraReach-v0
   algorithm: ppo
-  steps: 20480
+  steps: 5120
   hyperparameters:
     {policy: MultiInputPolicy, n_envs: 8, n_steps: 64, batch_size: 64, n_epochs: 4, gamma: 0.5, gae_lambda: 0.5,
      learning_rate: 1e-3}
