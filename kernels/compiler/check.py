@@ -266,7 +266,7 @@ class _Check:
         batch: Any = Minibatch(observations, actions, *self._normals(4, size))
         if config.state_size:
             starts = (self._rng.random(size) < 0.15) | (np.arange(size) == 0)
-            batch = SequenceMinibatch(*batch, self._states(size), starts.astype(np.float32))
+            batch = SequenceMinibatch._make([*batch, self._states(size), starts.astype(np.float32)])
         with torch.no_grad():
             current = self._reference.judge_batch(type(batch)(*map(torch.tensor, batch))).log_probabilities.numpy()
         return batch._replace(log_probabilities=current + log_ratio_scale * batch.log_probabilities)

@@ -52,9 +52,8 @@ def _time_step(backend: Backend, config: AgentConfig, device: DeviceInfo, cores:
     else:
         batch = Minibatch(observations[:size], actions, ones, ones, ones, -ones)
     if config.state_size:  # It is one sequence.
-        batch = SequenceMinibatch(
-            *batch, np.zeros((size, config.state_size), np.float32), np.eye(1, size, dtype="f4")[0]
-        )
+        states, starts = np.zeros((size, config.state_size), np.float32), np.float32(np.arange(size) == 0)
+        batch = SequenceMinibatch._make([*batch, states, starts])
 
     def best_time(work: Callable[[], object]) -> float:
         times = []

@@ -16,6 +16,7 @@ from triga.kernels.algorithms.common.on_policy import GaeLambda, NormalizeAdvant
 from triga.kernels.algorithms.common.schedule_fields import PositiveSchedule, to_schedule
 from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning
 from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
+from triga.kernels.config import AgentConfig
 from triga.kernels.schedules import Schedule
 
 
@@ -37,7 +38,7 @@ class PpoConfig(ActorCriticConfig):
 
 class PpoSettings(AsymmetricSettings, CnnSettings, ValueNetworkSettings, OnPolicySettings):
     title: ClassVar[str] = "PPO"
-    config_class = PpoConfig
+    config_class: ClassVar[type[AgentConfig]] = PpoConfig
 
     n_steps: RolloutSteps = 2048
     gae_lambda: GaeLambda = 0.95

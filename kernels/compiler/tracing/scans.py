@@ -20,7 +20,7 @@ from triga.kernels.compiler.tracing.values import Operand
 
 def trace_scan(tracer: Tracer, cell: str, *tensors: Tensor) -> Tensor:
     """Takes the arguments of `scan`."""
-    hidden: Tensor = _TracedScan.apply(tracer, cell, *tensors)  # type: ignore[no-untyped-call]
+    hidden: Tensor = _TracedScan.apply(tracer, cell, *tensors)
     return hidden
 
 
