@@ -14,6 +14,7 @@ from tests.interop.sb3.models import TORQUES, VECTOR
 from tests.interop.sb3.policies import make_policy
 from tests.kernels import cases
 from tests.kernels.compiler.agents import assert_same_gradients, kernel_on
+from tests.kernels.pytorch.test_graphs import TapeRecorder
 from triga.core.errors import BadInput
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec, parse_spec
@@ -174,6 +175,16 @@ def test_importance_weights_scale_each_samples_part_of_the_critics_gradient(algo
     )
     assert_same_gradients({name: (some[name] + others[name]).numpy() for name in whole}, whole, tolerance=1e-4)
     assert agent.td_errors(16).shape == (16,)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"), [("tqc", {"n_quantiles": 4}), ("crossq", {"renorm_warmup_steps": 5, "net_arch": [6]})]
+)
+def test_updates_that_are_replayed_as_graphs_match_eager_ones(algorithm, settings):
+    config = config_of(make_policy(algorithm, VECTOR, TORQUES, batch_size=16, learning_rate=2**-10, **settings))
+    agent = create_torch_agent(config, "cpu")
+    agent.accelerate(TapeRecorder())
+    cases.check_against_eager_updates(agent, config, tolerance=1e-3)
 
 
 @pytest.mark.long
