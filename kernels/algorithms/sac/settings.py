@@ -31,7 +31,7 @@ _Signed = Annotated[Number, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 class SacConfig(CriticsConfig):
     """The actor gives the actions' means and then, unless it has `sde`, their log standard deviations."""
 
-    run_time_integers = ("target_update_interval", "policy_delay")
+    run_time_integers: ClassVar[tuple[str, ...]] = ("target_update_interval", "policy_delay")
     numbers_with_schedules = ("ent_coef",)
 
     ent_coef: float | Schedule = 1.0

@@ -27,7 +27,7 @@ class TqcAgent(SacAgent):
             next_values = lowest - (ent_coef * log_probabilities)[:, None]
             td_targets = batch.rewards[:, None] + batch.discounts[:, None] * next_values
         quantiles = self.quantiles(self.online, batch.observations, batch.actions)
-        loss = (batch.weights * quantile_huber_losses(quantiles, td_targets)).mean()
+        loss: Tensor = (batch.weights * quantile_huber_losses(quantiles, td_targets)).mean()
         q_values = quantiles.mean(2)
         self.errors = (q_values - td_targets.mean(1, keepdim=True)).abs().mean(1)
         self.record(critic_loss=loss, q_mean=q_values.mean())
