@@ -31,7 +31,8 @@ class BatchRenormShape(NamedTuple):
 
     def acting_terms(self, arrays: StateDict) -> tuple[Floats, Floats, Floats]:
         """Returns the mean, gain and bias of a layer that acts, whose output is (x - mean) * gain + bias."""
-        return arrays["running_mean"], arrays["weight"] / np.sqrt(arrays["running_var"] + self.eps), arrays["bias"]
+        gain = np.asarray(arrays["weight"] / np.sqrt(arrays["running_var"] + self.eps), np.float32)
+        return arrays["running_mean"], gain, arrays["bias"]
 
 
 def is_buffer(name: str) -> bool:

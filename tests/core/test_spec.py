@@ -61,7 +61,7 @@ def test_defaults_are_stable_baselines3s(algorithm):
         (
             "td3",
             "use_sde: true",
-            "use_sde: Unknown key. It is a setting of sac, tqc, crossq, ppo, a2c, a3c, not of td3.",
+            "use_sde: Unknown key. It is a setting of sac, tqc, crossq, ppo, ppo_lstm, a2c, a3c, not of td3.",
         ),
         ("ppo", "sde_sample_freq: 4", "sde_sample_freq: This has no effect without use_sde: true."),
         ("sac", "use_sde: true, train_freq: [1, episode]", "sde_sample_freq: Where train_freq counts episodes"),
@@ -136,7 +136,7 @@ def test_free_form_values_read_as_meant():
         ("seeds=[1, 1]", "seeds: Must not repeat"),
         (
             "algorithm=ppo2",
-            "algorithm: Must be one of dqn, ddpg, td3, sac, ppo, a2c, a3c. It is 'ppo2'. Did you mean 'ppo'?",
+            "algorithm: Must be one of dqn, ddpg, td3, sac, tqc, crossq, ppo, ppo_lstm, a2c, a3c. It is 'ppo2'. Did you mean 'ppo'?",
         ),
         ("backend=cuda", "backend: Must be 'auto', 'opencl', 'torch' or 'fpga'"),
         ("env_processes=2", "env_processes: Must be at most n_envs, which is 1."),

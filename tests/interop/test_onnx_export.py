@@ -42,6 +42,12 @@ def session_of(run):
             {"normalize": {"clip_obs": 1}, "net_arch": [9]},
         ),
         ("sac", WIDE, spaces.Box(-1, 3, (2,)), {"net_arch": [9], "use_sde": True, "learning_starts": 40}),
+        (
+            "crossq",
+            WIDE,
+            spaces.Box(-1, 3, (2,)),
+            {"net_arch": [9], "learning_starts": 40, "batch_size": 8, "batch_norm_momentum": 0.4},
+        ),
         ("dqn", WIDE, spaces.Discrete(5), {"layer_norm": True, "dropout": 0.5, "activation_fn": "GELU"}),
         ("td3", WIDE, spaces.Box(0, 90, (1, 2), np.int32), {"net_arch": [9], "normalize": True}),
         ("a2c", WIDE, spaces.Box(np.float32([-0.1, -np.inf]), np.float32([0.1, np.inf])), {"ortho_init": False}),

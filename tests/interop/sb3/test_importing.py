@@ -155,11 +155,18 @@ def test_layers_that_old_versions_shared_are_copied_to_both_networks(tmp_path):
 
 
 def test_critics_and_deviations_are_kept(tmp_path):
-    model = make_model(SAC, VECTOR, TORQUES, use_sde=True, ent_coef="auto_0.3", **kwargs(full_std=False))
-    arrays = converted(model, tmp_path).arrays
+    model = make_model(SAC, VECTOR, TORQUES, use_sde=True, ent_coef="auto_0.3", **kwargs(use_expln=True))
+    arrays, metadata = converted(model, tmp_path)
+    assert metadata["spec"]["hyperparameters"]["use_expln"]
     assert np.array_equal(arrays["online.critic1.2.weight"], model.critic.qf1[4].weight.detach())
-    np.testing.assert_allclose(np.exp(arrays["online.log_std"].T), model.actor.get_std().detach(), rtol=1e-5)
+    assert np.array_equal(arrays["online.log_std"].T, model.actor.log_std.detach())
     assert np.exp(arrays["online.log_ent_coef"]) == pytest.approx([0.3])
+
+
+def test_an_on_policy_models_deviations_are_kept_without_use_expln(tmp_path):
+    model = make_model(PPO, VECTOR, TORQUES, use_sde=True, **kwargs(use_expln=True))
+    expected = model.policy.action_dist.get_std(model.policy.log_std).detach()
+    np.testing.assert_allclose(np.exp(converted(model, tmp_path).arrays["online.log_std"].T), expected, rtol=1e-5)
 
 
 def test_the_spec_has_the_models_settings(tmp_path):

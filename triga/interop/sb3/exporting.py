@@ -109,7 +109,7 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
 
     progress = min(1.0, metadata["step"] / spec.total_steps)
     policy_class = images.policy_index(model_spaces["observation_space"], config.cnn)
-    data = {name: spaces.write_space(space) for name, space in model_spaces.items()} | {
+    data: dict[str, Any] = {name: spaces.write_space(space) for name, space in model_spaces.items()} | {
         "policy_class": Name(algorithm.policy_module, algorithm.policies[policy_class]),
         "policy_kwargs": _network_arguments(config, algorithm),
         "use_sde": bool(config.sde),
