@@ -136,7 +136,8 @@ def test_free_form_values_read_as_meant():
         ("seeds=[1, 1]", "seeds: Must not repeat"),
         (
             "algorithm=ppo2",
-            "algorithm: Must be one of dqn, ddpg, td3, sac, tqc, crossq, ppo, ppo_lstm, a2c, a3c. It is 'ppo2'. Did you mean 'ppo'?",
+            "algorithm: Must be one of dqn, ddpg, td3, sac, tqc, crossq, ppo, ppo_lstm, a2c, a3c. "
+            "It is 'ppo2'. Did you mean 'ppo'?",
         ),
         ("backend=cuda", "backend: Must be 'auto', 'opencl', 'torch' or 'fpga'"),
         ("env_processes=2", "env_processes: Must be at most n_envs, which is 1."),
