@@ -39,7 +39,7 @@ RULES = [
     ("dqn", "net_arch: []", "dropout_rate: 0.5", "net_arch: [8]"),
     ("a2c", "optimizer_class: sgd", "use_rms_prop: false", "optimizer_class: auto"),
     ("a2c", "optimizer_kwargs: {eps: 0.1}", "rms_prop_eps: 0.5", "optimizer_kwargs: {}"),
-    ("td3", "net_arch: []", "precision: bfloat16", "net_arch: [8]"),
+    ("td3", "net_arch: [], cnn: none", "precision: bfloat16", "net_arch: [8]"),
     ("td3", "target_policy_noise: 0", "target_noise_clip: 0.01", "target_policy_noise: 0.2"),
     ("td3", "target_noise_clip: 0", "target_policy_noise: 0.7", "target_noise_clip: 0.5"),
     ("sac", "use_sde: true, learning_starts: 0", "use_sde_at_warmup: true", "learning_starts: 9"),

@@ -1,4 +1,4 @@
-"""The settings of state-dependent exploration, which PPO, A2C and SAC share."""
+"""The settings of state-dependent exploration, which the on-policy algorithms, SAC and its variants share."""
 
 from collections.abc import Iterator
 
