@@ -29,6 +29,10 @@ class MemoryFootprint(NamedTuple):
     replay: int = 0
     working: int = 0
 
+    def on_accelerator(self, spec: Spec) -> int:
+        """The bytes on the device of a learner that holds the replay. HER's replay stays in host memory."""
+        return self.working if spec.has_hindsight else self.working + self.replay
+
 
 class FeasibleDevices(NamedTuple):
     """The devices, all of one kind, that could run a spec if they were online and free."""
@@ -52,7 +56,7 @@ class FeasibleDevices(NamedTuple):
         fits_online_host = self.max_online_memory >= 2 * array_bytes + ENV_PROCESS_BYTES
         limit = self.max_online_memory if fits_online_host else self.max_memory
         memory = spec.resources.memory or max(array_bytes, min(estimate_memory(spec, footprint, self.kind), limit))
-        resources = resources_on(self.kind, cores, memory, array_bytes, spec)
+        resources = resources_on(self.kind, cores, memory, footprint.on_accelerator(spec), spec)
         return ResourceRequest(resources, self.devices, self.preferred, self.bitstreams)
 
 

@@ -80,3 +80,11 @@ def test_an_estimate_has_two_copies_of_a_replay_and_four_of_a_rollout(algorithm,
     spec = parsed({"algorithm": algorithm})
     assert spec.is_off_policy != spec.algorithm_entry.traits.is_on_policy
     assert estimate_memory(spec, MemoryFootprint(GB), "cpu") == (1.5 + copies) * GB
+
+
+def test_the_replay_of_her_is_reserved_on_the_host_and_not_on_the_gpu():
+    on_gpu = {"resources": {"gpu": 0.5}}
+    with_her = on_gpu | {"hyperparameters": {"replay_buffer_class": "HerReplayBuffer"}}
+    plain, her = (request_for(spec, replay=5 * GB).resources for spec in (on_gpu, with_her))
+    assert (plain.accelerator_memory, her.accelerator_memory) == (6 * GB, 1 * GB)
+    assert her.memory == plain.memory

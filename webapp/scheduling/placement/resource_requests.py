@@ -60,7 +60,7 @@ def requests_for_placement(placement: Placement, workload: Workload, ids: Mappin
         if placed.role == "replay":
             array_bytes = replay // shards
         elif placed is placement.roles[0] and not shards:
-            array_bytes = working + replay
+            array_bytes = workload.footprint.on_accelerator(workload.spec)
         else:
             array_bytes = working
         spec = workload.spec if placed.role in (FUSED, "learner") else None
