@@ -70,6 +70,12 @@ class GoalTrial:
         self._batch = decode_batch(layout, achieved, desired, packed_infos)
 
         self._has_terminated = _implements_compute_terminated(env, self._batch)
+        if self._has_terminated and env.spaces.masks and settings.goal_selection_strategy == "episode":
+            raise BadInput.at(
+                f"{_KWARGS_FIELD}.goal_selection_strategy",
+                "With episode, a step that terminated can go on under its new goal, and such a step has no action "
+                "mask for the next. Give future or final, or set action_masks: false.",
+            )
         if not settings.copy_info_dict:
             for name in ("compute_reward", "compute_terminated")[: 1 + self._has_terminated]:
                 self._require_no_use_of_info(env, name, infos)

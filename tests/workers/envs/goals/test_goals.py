@@ -193,6 +193,11 @@ class Unequal(Line):
         (line_with(compute_reward=lambda self, a, d, info: np.nan), {}, "not finite"),
         (line_with(compute_terminated=lambda self, a, d, info: None), {}, "compute_terminated .* one number"),
         (wrapped(lambda env: wrappers.TransformReward(env, lambda r: 2 * r)), {}, "TransformReward changes the rew"),
+        (
+            line_with(action_masks=lambda self: [1, 0], compute_terminated=lambda self, a, d, info: (a == d).all(-1)),
+            {"replay_buffer_kwargs": {"goal_selection_strategy": "episode"}},
+            "goal_selection_strategy: .*no action mask",
+        ),
         (wrapped(Bonus), {}, "Bonus changes the rewards"),
         (wrapped(FrameSkip), {}, "FrameSkip takes several steps"),
         (wrapped(lambda env: scale(env, "achieved_goal")), {}, "TransformObservation changes the goals"),
