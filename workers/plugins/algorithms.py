@@ -17,6 +17,14 @@ def plugin_names() -> dict[str, str]:
     return {name.lower(): name for name in entry_points.names("algorithms") if name.lower() not in BUILT_IN_ALGORITHMS}
 
 
+def describe_shadowed_plugins() -> list[str]:
+    return [
+        f"{name} is the name of a built-in algorithm, which a spec gets in its place. Rename its entry point."
+        for name in entry_points.names("algorithms")
+        if name.lower() in BUILT_IN_ALGORITHMS
+    ]
+
+
 def load_algorithm(name: str) -> Algorithm:
     """Returns an algorithm's entry, after importing and registering it if it is a plug-in. Raises BadInput.
 

@@ -5,6 +5,7 @@ ENTRY_POINTS = """
 [triga.algorithms]
 deterministic = documented_algorithms:DeterministicSettings
 policy_gradient = documented_algorithms:PolicyGradientSettings
+tqc = documented_algorithms:DeterministicSettings
 awkward = awkward_algorithms:AwkwardSettings
 """
 

@@ -3,6 +3,8 @@
 import pytest
 
 import triga
+from triga.core.protocol import ProbeRequest
+from triga.workers.daemon.runners import probing
 
 pytestmark = pytest.mark.usefixtures("_test_plugins")
 
@@ -21,3 +23,10 @@ def test_a_plugin_trains_and_its_policy_acts(train, env, algorithm, settings, up
     assert run.curve("train/own_loss")
     policy = triga.load(run.folder)
     assert policy.action_space.contains(policy.predict(policy.observation_space.sample()))
+
+
+def test_a_worker_reports_a_plugin_that_has_the_name_of_a_built_in():
+    plugins = probing.probe(ProbeRequest(spec=None), []).plugins
+    assert "n_quantiles" in plugins.algorithms["tqc"]["properties"]
+    (problem,) = plugins.problems
+    assert problem.startswith("tqc is the name of a built-in algorithm")

@@ -14,7 +14,7 @@ from triga.workers.daemon.runners.plugin_probing import examine_plugin
 from triga.workers.envs import check, compiled, loading
 from triga.workers.envs.user_code import imports, module_snapshots
 from triga.workers.plugins import entry_points
-from triga.workers.plugins.algorithms import load_algorithm, parse_local_spec, plugin_names
+from triga.workers.plugins.algorithms import describe_shadowed_plugins, load_algorithm, parse_local_spec, plugin_names
 from triga.workers.policies import render_support
 from triga.workers.policies.policy import build_config
 
@@ -56,7 +56,7 @@ def _take_all_snapshots(request: ProbeRequest) -> None:
 
 
 def _list_plugins() -> PluginCatalogue:
-    schemas, problems = {}, []
+    schemas, problems = {}, describe_shadowed_plugins()
     for name in (*BUILT_IN_ALGORITHMS, *plugin_names()):
         try:
             schemas[name] = load_algorithm(name).settings.model_json_schema()
