@@ -56,5 +56,10 @@ def _describe_images(env: EnvAdapter, config: AgentConfig, log: RunLog) -> None:
             f"{subject} go flattened into a dense network. The setting cnn takes images of uint8 from 0 to 255: "
             "small from 20 pixels a side, and nature from 36. For others, see features_extractor."
         )
-    if config.cnn and config.vector_size and len(config.networks["actor"].layers) == 1:
+    if config.cnn and _is_linear_in_vector_parts(config):
         log.warn("net_arch has no hidden layer, so the policy is linear in the parts that are not images.")
+
+
+def _is_linear_in_vector_parts(config: AgentConfig) -> bool:
+    first_column = config.actor_columns[0][0] if config.actor_columns else 0  # The vector parts come first.
+    return first_column < config.vector_size and not config.rnns and len(config.networks["actor"].layers) == 1

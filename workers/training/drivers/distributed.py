@@ -19,6 +19,10 @@ from triga.workers.training.drivers.base import DriverContext, DriverSetup
 from triga.workers.training.hindsight_setup import HindsightSetup
 from triga.workers.training.progress import Progress
 
+_OPEN_EPISODES_ARE_LOST = (
+    "With HER, actors send only whole episodes. Those under way are not saved, so a resumed run lacks their steps."
+)
+
 
 class DistributedDriver:
     def __init__(self, context: DriverContext) -> None:
@@ -73,6 +77,7 @@ class DistributedDriver:
         limiter = RateLimiter(spec, context.config, roles, learner, self._replay, progress, self.setup.infos)
         self._monitor = RoleMonitor(self._topology, self._agent_options, roles, learner, limiter, progress, emit)
         context.cleanup.callback(self._monitor.close)
+        self._progress = progress
         self._loop = LearnerLoop(spec, learner, limiter, progress)
         self._seconds_waited = roles.seconds_waited
 
@@ -87,6 +92,9 @@ class DistributedDriver:
     def finish(self, evaluates_next: bool) -> None:
         self._resume_clocks()
         self._monitor.emit_final_statistics()
+        spec = self._context.job.spec
+        if spec.has_hindsight and self._progress.step < spec.total_steps:
+            self._context.log.warn(_OPEN_EPISODES_ARE_LOST)
         if evaluates_next:
             self._roles.dismiss("actor")  # A simulator may allow only one instance, which evaluation now needs.
 

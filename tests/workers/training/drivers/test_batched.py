@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.marks import long
 from tests.workers.conftest import Outcome
 from triga.core.errors import BadInput
 from triga.core.protocol import Job, Points
@@ -14,6 +15,7 @@ from triga.workers.training.jobs import run_job
 from triga.workers.training.progress import StopRequest
 
 SETTINGS = {"ppo": {"n_envs": 2, "n_steps": 50, "batch_size": 50, "n_epochs": 2}, "dqn": {}}
+SETTINGS["ppo_lstm"] = SETTINGS["ppo"] | {"lstm_hidden_size": 8, "net_arch": [], "normalize": True}
 
 
 def job_for(device, folder, algorithm, seed, resume=False, **changes):
@@ -54,7 +56,7 @@ def check_batched_runs_match_solo_runs(device, folder, algorithm, count):
         assert outcomes[seed].curves() == alone.curves()
 
 
-@pytest.mark.parametrize("algorithm", SETTINGS)
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn", long("ppo_lstm")])
 def test_each_run_trains_exactly_as_it_does_alone(cpu, tmp_path, algorithm):
     check_batched_runs_match_solo_runs(cpu, tmp_path, algorithm, count=6)
 
