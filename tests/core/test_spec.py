@@ -63,6 +63,7 @@ def test_defaults_are_stable_baselines3s(algorithm):
             "use_sde: true",
             "use_sde: Unknown key. It is a setting of sac, tqc, crossq, ppo, ppo_lstm, a2c, a3c, not of td3.",
         ),
+        ("ppo", "policy: MlpLstmPolicy", "For memory, use ppo_lstm."),
         ("ppo", "sde_sample_freq: 4", "sde_sample_freq: This has no effect without use_sde: true."),
         ("sac", "use_sde: true, train_freq: [1, episode]", "sde_sample_freq: Where train_freq counts episodes"),
         ("ppo", "policy: MlpLstmPolicy", "policy: Unknown key."),

@@ -74,7 +74,7 @@ class AlgorithmSettings(Section):
     # The advice for each key that Stable-Baselines3 or RL Zoo has, and these settings lack.
     hints: ClassVar[dict[str, str]] = {
         "lr": "Did you mean 'learning_rate'?",
-        "policy": "Leave it out. For images, the built-in algorithms have the setting cnn.",
+        "policy": "Leave it out. For images, the built-in algorithms have the setting cnn. For memory, use ppo_lstm.",
         "policy_kwargs": "Write it as a mapping, or give net_arch and the like directly under hyperparameters.",
         "features_extractor_class": "Register it as a plug-in, and name it in features_extractor.",
         "qf_learning_rate": "The critics and the actor share learning_rate.",
