@@ -42,6 +42,12 @@ def get_algorithm(name: str) -> Algorithm:
     raise LookupError(f"The algorithm {name} is not built in, and this process has not loaded it as a plug-in.")
 
 
+def algorithm_title(name: str) -> str:
+    """Returns the name that pages show. A plug-in's name, or that of another tool's algorithm, is put in capitals."""
+    algorithm = BUILT_IN_ALGORITHMS.get(name.lower())
+    return algorithm.settings.title if algorithm else name.upper()
+
+
 def algorithm_of(config: AgentConfig) -> Algorithm | None:
     """Returns the built-in algorithm whose config this is, or None for a plug-in or an unregistered class.
 

@@ -11,6 +11,7 @@ from triga.core.errors import BadInput, did_you_mean, shorten
 from triga.core.iterables import group_by
 from triga.core.metric_points import TRAINING_RETURN
 from triga.core.spec import with_current_defaults
+from triga.kernels.algorithms.registry import algorithm_title
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.metrics import returns
 
@@ -118,7 +119,7 @@ def _inputs_outside_spec(experiment: Experiment, runs: Sequence[Run]) -> dict[st
 
 def _algorithm_label(experiment: Experiment) -> str:
     """Another tool's implementation is not Triga's, and an experiment that names no algorithm stands alone."""
-    algorithm = str(experiment.document.get("algorithm") or "").upper()
+    algorithm = algorithm_title(str(experiment.document.get("algorithm") or ""))
     return f"{algorithm or experiment.name} ({experiment.source})" if experiment.source else algorithm
 
 

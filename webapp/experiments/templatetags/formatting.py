@@ -1,10 +1,12 @@
-"""Template filters that format numbers, placements and sparklines."""
+"""Template filters that format names, numbers, placements and sparklines."""
 
 from django import template
+from django.template.defaultfilters import stringfilter
 
 from triga.core.documents import write_yaml
 from triga.core.stop_settings import EARLY_STOP_CAUSES
 from triga.core.units import format_duration, format_size
+from triga.kernels.algorithms.registry import algorithm_title
 from triga.webapp.experiments.models import Run
 from triga.webapp.scheduling import wait_reasons
 from triga.webapp.scheduling.placement import diagram
@@ -13,6 +15,7 @@ register = template.Library()
 register.filter("reservation", wait_reasons.describe_resources)
 register.filter("diagram", diagram.build_diagram)
 register.filter("placement_summary", diagram.summarize)
+register.filter("algorithm_title", stringfilter(algorithm_title))
 register.filter("size", format_size)
 
 
