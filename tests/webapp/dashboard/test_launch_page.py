@@ -5,12 +5,15 @@ import re
 
 import pytest
 
+from triga.core.protocol import ProbeRequest
 from triga.core.spec import parse_spec
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.webapp.accounts.models import Project
 from triga.webapp.dashboard.launch_form import LaunchForm
+from triga.webapp.experiments.launching import probes
 from triga.webapp.experiments.launching.presets import presets
 from triga.webapp.experiments.models import Experiment
+from triga.workers.daemon.runners import probing
 
 TYPED = {"env": "CartPole-v1", "algorithm": "dqn", "steps": "5e4"}
 
@@ -31,7 +34,23 @@ def test_a_preset_launches_at_one_click(browser, host):
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_survives_the_form(name):
     document = presets()[name]
-    assert parse_spec(LaunchForm.from_document(document).document()) == parse_spec(document)
+    form = LaunchForm.from_document(document)
+    assert parse_spec(form.document()) == parse_spec(document)
+    assert form.fields.keys() == LaunchForm(form.algorithm).fields.keys()
+
+
+def test_presets_show_the_titles_of_their_algorithms(browser, host):
+    assert {"Recurrent PPO", "CrossQ", "TQC"} <= set(re.findall(r"<b>(.*?)</b>", browser.get("/launch/").text))
+
+
+def test_her_is_refused_for_an_environment_without_goals_that_was_probed_before(browser, host, monkeypatch):
+    def answer_here(key, command, probe, request):
+        return probes.record_answer(host.record, probe, probing.probe(ProbeRequest.model_validate(request), []))
+
+    monkeypatch.setattr(probes.broker, "send", answer_here)
+    refused = browser.post("/launch/", TYPED | {"hyperparameters.replay_buffer_class": "HerReplayBuffer"})
+    assert not Experiment.objects.exists()
+    assert "achieved_goal" in refused.context["form"].fields["hyperparameters.replay_buffer_class"].problem
 
 
 @pytest.mark.parametrize("algorithm", BUILT_IN_ALGORITHMS)

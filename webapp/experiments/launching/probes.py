@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.02
 
 
 def request_digest(spec: Spec) -> str:
-    """Hashes all that the answer depends on, unless the spec uses a plug-in."""
+    """Hashes all that the answer depends on, unless the spec uses a plug-in or HER."""
     ignores_masks = spec.hyperparameters.get("action_masks") is False
     inputs = [spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, ignores_masks]
     if spec.curriculum:
@@ -30,7 +30,8 @@ def probe_environment(host: Host, experiment: Experiment) -> ProbeAnswer | None:
     """Waits for the host's answer, and returns None if it gives none."""
     spec, code = experiment.spec, experiment.code or experiment.module_snapshot
     key = request_digest(spec)
-    is_cacheable = not (host.modules or spec.uses_plugins or code)  # Such code may be edited.
+    # A user's code may be edited, and for HER the worker also tries the environment's goals with the spec's settings.
+    is_cacheable = not (host.modules or spec.uses_plugins or code or spec.has_hindsight)
     cached = host.probes.filter(request_digest=key, answer__isnull=False).first() if is_cacheable else None
     if cached:
         return ProbeAnswer.model_validate(cached.answer)

@@ -4,8 +4,7 @@ env: triga/CameraGrasp-v0
 specs:
   ppo:
     steps: 10240
-    hyperparameters:
-      {policy: MultiInputPolicy, n_envs: 8, n_steps: 32, n_epochs: 4, learning_rate: lin_5e-4, gamma: 0, max_grad_norm: 10}
+    hyperparameters: {n_envs: 8, n_steps: 32, n_epochs: 4, learning_rate: lin_5e-4, gamma: 0, max_grad_norm: 10}
   sac:
     steps: 4000
     hyperparameters:
