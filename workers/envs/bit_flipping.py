@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 ENV_ID = "triga/BitFlipping-v0"
 _MAX_BITS = 1024
+_FRAME_WIDTH, _ROW_HEIGHT = 512, 48  # in pixels, unless there are more bits than that
+_COLOURS = np.array([(40, 40, 40), (240, 240, 240)], np.uint8)  # of a 0 and a 1
 
 Bits = NDArray[np.int8]
 
@@ -17,10 +19,12 @@ class BitFlipping(gymnasium.Env[Any, Any]):
     """Turn a random row of bits into another, one flip at a time. Each step that misses the goal has a reward of -1.
 
     An episode has at most `bits` steps. With `continuous`, an action has a number for each bit, and flips every bit
-    whose number is above zero.
+    whose number is above zero. A frame shows the goal above the present bits.
     """
 
-    def __init__(self, bits: int = 15, continuous: bool = False) -> None:
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 2}
+
+    def __init__(self, bits: int = 15, continuous: bool = False, render_mode: str | None = None) -> None:
         if type(bits) is not int or not 1 <= bits <= _MAX_BITS:
             raise ValueError(f"bits must be a whole number from 1 to {_MAX_BITS:,}. It is {bits!r}.")
         if type(continuous) is not bool:
@@ -28,6 +32,7 @@ class BitFlipping(gymnasium.Env[Any, Any]):
         keys = ("achieved_goal", "desired_goal", "observation")
         self.observation_space = spaces.Dict({key: spaces.MultiBinary(bits) for key in keys})
         self.action_space = spaces.Box(-1, 1, (bits,), np.float32) if continuous else spaces.Discrete(bits)
+        self.render_mode = render_mode
         self._continuous = continuous
         self._state = np.zeros(bits, np.int8)
         self._goal = np.ones(bits, np.int8)
@@ -53,6 +58,10 @@ class BitFlipping(gymnasium.Env[Any, Any]):
         is_out_of_time = self._steps >= len(self._state)
         info = {"is_success": is_at_goal} if is_at_goal or is_out_of_time else {}
         return self._observe(), 0.0 if is_at_goal else -1.0, is_at_goal, is_out_of_time, info
+
+    def render(self) -> Any:
+        rows = _COLOURS[np.stack((self._goal, self._state))]
+        return rows.repeat(_ROW_HEIGHT, 0).repeat(max(1, _FRAME_WIDTH // len(self._state)), 1)
 
     def compute_reward(self, achieved_goal: Bits, desired_goal: Bits, info: Any) -> NDArray[np.float32]:
         """It takes one pair of goals, or a batch of pairs."""

@@ -283,3 +283,10 @@ def test_a_profile_times_updates_with_their_relabelling(cpu, batches, monkeypatc
     assert (profile.problem, set(profile.costs)) == ("", {"opencl", "torch"})
     assert all(costs.alone.learn_with_replay for costs in profile.costs.values())
     assert batches
+
+
+def test_a_bit_flipping_frame_shows_the_goal_above_the_present_bits():
+    env = BitFlipping(bits=8, render_mode="rgb_array")
+    observation, _ = env.reset(seed=0)
+    corners = env.render()[::48, ::64, 0] > 128
+    assert corners.tolist() == [observation["desired_goal"].tolist(), observation["achieved_goal"].tolist()]
