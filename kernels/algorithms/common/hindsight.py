@@ -77,5 +77,8 @@ ReplayBufferKwargs = Annotated[
     HindsightSettings | None,
     BeforeValidator(_validate_kwargs),
     WithJsonSchema({"type": "object"}),
-    Field(description="For HER. Unset is {n_sampled_goal: 4, goal_selection_strategy: future, copy_info_dict: false}."),
+    Field(
+        description="For HER. Unset is {n_sampled_goal: 4, goal_selection_strategy: future, copy_info_dict: false}. "
+        "The other strategies are final and episode."
+    ),
 ]
