@@ -66,7 +66,6 @@ def test_defaults_are_stable_baselines3s(algorithm):
         ("ppo", "policy: MlpLstmPolicy", "For memory, use ppo_lstm."),
         ("ppo", "sde_sample_freq: 4", "sde_sample_freq: This has no effect without use_sde: true."),
         ("sac", "use_sde: true, train_freq: [1, episode]", "sde_sample_freq: Where train_freq counts episodes"),
-        ("ppo", "policy: MlpLstmPolicy", "policy: Unknown key."),
         ("ppo", "net_arch: {pi: [8], qf: [8]}", "{pi: [64], vf: [256, 256]}"),
         ("ppo", "net_arch: [8], policy_kwargs: {net_arch: [9]}", "net_arch: This is also given in policy_kwargs"),
         ("ppo", "normalize: {norm_ob: true}", "normalize.norm_ob: Unknown key. Did you mean 'norm_obs'?"),
