@@ -11,6 +11,8 @@ from triga.kernels.algorithms.entry import Algorithm, AlgorithmTraits
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.workers.plugins import entry_points
 
+_FORMERLY_FREE_NAMES = ("ppo_lstm", "tqc", "crossq")  # A plug-in for release 0.1.0 may have one of these.
+
 
 def plugin_names() -> dict[str, str]:
     """Maps each installed plug-in's name in a spec to its entry point's name. A plug-in cannot replace a built-in."""
@@ -19,7 +21,7 @@ def plugin_names() -> dict[str, str]:
 
 def describe_shadowed_plugins() -> list[str]:
     return [
-        f"{name} is the name of a built-in algorithm, which a spec gets in its place. Rename its entry point."
+        f"{name} is the name of a built-in algorithm, so this plug-in is left out. Rename its entry point."
         for name in entry_points.names("algorithms")
         if name.lower() in BUILT_IN_ALGORITHMS
     ]
@@ -43,6 +45,10 @@ def load_algorithm(name: str) -> Algorithm:
 
 def parse_local_spec(document: Any) -> Spec:
     """Parses a spec as `parse_spec` does, and also checks the settings of a plug-in that is installed here."""
-    if read_algorithm_name(document) in BUILT_IN_ALGORITHMS:
+    name = read_algorithm_name(document)
+    if name in _FORMERLY_FREE_NAMES and name in map(str.lower, entry_points.names("algorithms")):
+        cause = f"{name} is built in, and an installed plug-in has that name too"
+        raise BadInput.at("algorithm", f"{cause}. Rename the plug-in's entry point, or uninstall it.")
+    if name in BUILT_IN_ALGORITHMS:
         return parse_spec(document)  # Listing the plug-ins would read the metadata of every installed package.
     return parse_spec(document, plugin_names(), load_algorithm)

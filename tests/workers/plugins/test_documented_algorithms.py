@@ -3,8 +3,10 @@
 import pytest
 
 import triga
+from triga.core.errors import BadInput
 from triga.core.protocol import ProbeRequest
 from triga.workers.daemon.runners import probing
+from triga.workers.plugins.algorithms import parse_local_spec
 
 pytestmark = pytest.mark.usefixtures("_test_plugins")
 
@@ -30,3 +32,5 @@ def test_a_worker_reports_a_plugin_that_has_the_name_of_a_built_in():
     assert "n_quantiles" in plugins.algorithms["tqc"]["properties"]
     (problem,) = plugins.problems
     assert problem.startswith("tqc is the name of a built-in algorithm")
+    with pytest.raises(BadInput, match="an installed plug-in has that name too"):
+        parse_local_spec({"env": "Pendulum-v1", "algorithm": "TQC", "steps": 100})
