@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 ENV_ID = "triga/BitFlipping-v0"
 _MAX_BITS = 1024
 _FRAME_WIDTH, _ROW_HEIGHT = 512, 48  # in pixels, unless there are more bits than that
-_COLOURS = np.array([(40, 40, 40), (240, 240, 240)], np.uint8)  # of a 0 and a 1
+_COLOURS = np.array([(40, 40, 40), (250, 190, 40)], np.uint8)  # of a 0 and a 1
 
 Bits = NDArray[np.int8]
 
