@@ -13,6 +13,7 @@ from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, Line
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from triga.core.experiment_names import automatic_name
+from triga.interop.sb3.algorithms import logged_name
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _NOT_SETTINGS = ("self", "policy", "env", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model")
@@ -27,7 +28,7 @@ _UNSEEDED = 0
 def describe(model: BaseAlgorithm, log_name: str) -> dict[str, Any]:
     """Returns the body that opens a logged run, without its steps. `log_name` is `learn`'s `tb_log_name`."""
     library_class = next(cls for cls in type(model).__mro__ if cls.__module__.startswith(_LIBRARIES))
-    algorithm = library_class.__name__.lower()
+    algorithm = logged_name(library_class.__name__)
     env = _clean(_environment_name(model.env), _MAX_NAME_LENGTH) if model.env else ""
     settings = {"policy": _plain(model.policy_class), "n_envs": _plain(model.n_envs)}
     for name in inspect.signature(library_class.__init__).parameters:  # type: ignore[misc]

@@ -125,6 +125,11 @@ def test_cleanrls_and_the_zoos_folders_name_the_environment_and_the_algorithm(br
     assert (spec["env"], spec["algorithm"]) == ("CartPole-v1", "ppo")
 
 
+@pytest.mark.parametrize("folder", ["tb/RecurrentPPO_1", "logs/ppo_lstm/CartPoleNoVel-v1_1"])
+def test_recurrent_ppo_has_one_name_whichever_tool_named_the_folder(browser, folder):
+    assert imported(browser, [(f"{folder}/progress.csv", progress({10: 1}))])["spec"]["algorithm"] == "ppo_lstm"
+
+
 def test_the_page_makes_an_experiment_of_each_environment(browser):
     browser.post("/import/", {"name": "old", **form(TWO_ENVIRONMENTS)})
     made = [

@@ -48,6 +48,11 @@ BY_TRIGA_NAME = {
 }
 
 
+def logged_name(name: str) -> str:
+    """Returns the `algorithm` of a run that a class of this name logged. MaskablePPO stays apart from PPO."""
+    return RECURRENT_PPO.triga_name if name.lower() == RECURRENT_PPO.name.lower() else name.lower()
+
+
 def no_equivalent(field: str, what: str) -> BadInput:
     return BadInput.at(field, f"Triga's networks have no equivalent of {what}. {_ANY_POLICY}")
 
