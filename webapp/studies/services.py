@@ -175,6 +175,8 @@ def _admit_step(
         answer = admission.admit(experiment)
     step.spec, step.module_snapshot = experiment.document, experiment.module_snapshot
     step.probe = answer.model_dump(mode="json", exclude={"environments", "plugins"})
+    if definition.sweep and (trial := ineffective_settings.find_hindsight_trial(spec, definition.sweep.space)):
+        admission.admit(trials.build_experiment(step, trial.model_dump()))
     return step
 
 

@@ -3,9 +3,12 @@
 import pytest
 
 from triga.core.errors import BadInput
+from triga.core.protocol import ProbeRequest
 from triga.kernels.algorithms.common.settings import RunWarning
 from triga.kernels.algorithms.ppo.settings import PpoSettings
+from triga.webapp.experiments.launching import probes
 from triga.webapp.studies.models import Study
+from triga.workers.daemon.runners import probing
 
 
 def spec(algorithm="dqn", **settings):
@@ -65,3 +68,13 @@ def test_a_pipelines_step_is_refused_for_what_it_sets_and_not_for_what_it_inheri
     pipeline(first=first, second={"do": "train", "from": "first", "set": {"gamma": 0}})
     with pytest.raises(BadInput, match=r"^steps\.second\.set\.hyperparameters\.double_q: This has no effect"):
         pipeline(first=first, second={"do": "train", "from": "first", "set": {"gamma": 0, "double_q": True}})
+
+
+def test_a_search_that_switches_her_on_needs_an_environment_with_goals(sweep, monkeypatch):
+    def probe_here(host, experiment):
+        return probing.probe(ProbeRequest(spec=experiment.spec), [])
+
+    monkeypatch.setattr(probes, "probe_environment", probe_here)
+    with pytest.raises(BadInput, match="achieved_goal"):
+        sweep(spec=spec(), search={"replay_buffer_class": ["ReplayBuffer", "HerReplayBuffer"]}, method="grid")
+    assert not Study.objects.exists()

@@ -44,6 +44,14 @@ def require_effect(definition: StepDefinition, steps: Mapping[str, StudyStep]) -
                 _require_different_runs(spec, space, path, env_spaces)
 
 
+def find_hindsight_trial(spec: Spec, space: SearchSpace) -> Spec | None:
+    """Returns a trial for which the search switches HER on. The step's own probe has then not looked for goals."""
+    if spec.has_hindsight or "hyperparameters.replay_buffer_class" not in space:
+        return None
+    trials = (_parse_trial(spec, space, params) for params in _combinations(space))
+    return next((trial for trial in trials if trial and trial.has_hindsight), None)
+
+
 def _ineffective_in_every_trial(spec: Spec, space: SearchSpace) -> list[Problem]:
     errors = [error for error in spec_review.ineffective_settings(spec) if error.field not in space]
     for params in _combinations(space):
