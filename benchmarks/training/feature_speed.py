@@ -5,12 +5,17 @@ from typing import Any, NamedTuple
 
 from benchmarks import common
 from benchmarks.compiler.options import Options
-from benchmarks.training.speed import USES_NATIVE_ENV, train_timed
+from benchmarks.training import peak
+from benchmarks.training.speed import SUFFICIENT_SHARE_OF_PEAK, USES_NATIVE_ENV, train_timed
+from triga.core.spec import parse_spec
+from triga.workers.envs import check
+from triga.workers.envs.adapter import EnvConfig
 
 
 class Case(NamedTuple):
     targets: dict[str, float]  # Triga must be this many times as fast as each peer.
     has_compiled_env: bool
+    is_bound_by_arithmetic: bool = False  # A large enough share of the core's peak then also meets the targets.
 
 
 CASES = {
@@ -18,6 +23,7 @@ CASES = {
     "tqc-small": Case({"sb3-contrib": 20, "SBX": 4}, has_compiled_env=True),
     "crossq-small": Case({"sb3-contrib": 1.5, "SBX": 1.5}, has_compiled_env=True),
     "crossq-zoo": Case({"sb3-contrib": 1.5, "SBX": 1.5}, has_compiled_env=False),
+    "crossq-wide": Case({"sb3-contrib": 1.5, "SBX": 1.5}, has_compiled_env=False, is_bound_by_arithmetic=True),
     "her-bit-flipping": Case({"Stable-Baselines3": 10}, has_compiled_env=False),
 }
 
@@ -32,7 +38,10 @@ def _compare(name: str, options: Options) -> bool:
     spec["evaluation"]["episodes"] = 10
     own_sides = [side for side, native_env in USES_NATIVE_ENV.items() if case.has_compiled_env or not native_env]
     sides: dict[str, list[dict[str, Any]]] = {side: [] for side in (*own_sides, *case.targets)}
+    peak_gflops = 0.0
     for seed in range(1, options.repeats + 1):
+        if case.is_bound_by_arithmetic:
+            peak_gflops = max(peak_gflops, peak.measure_core(common.cores()[-1]))
         for side, runs in sides.items():
             runs.append(train_timed(side, spec | {"seeds": [seed]}, common.cores()[-1]))
     work = {(run["steps"], run["updates"]) for runs in sides.values() for run in runs}
@@ -49,8 +58,18 @@ def _compare(name: str, options: Options) -> bool:
     seconds = {side: [run["train_seconds"] for run in runs] for side, runs in sides.items()}
     verdicts = []
     for side in own_sides:
+        share = _gflops(spec, updates, statistics.median(seconds[side])) / peak_gflops if peak_gflops else 0.0
         for peer, target in case.targets.items():
             ratios = common.ratios(seconds[peer], seconds[side])
             claim = f"{side} is {common.spread(ratios, '.1f')} times {peer}; the target is {target}"
-            verdicts.append(common.verdict(statistics.median(ratios) >= target, claim))
+            if peak_gflops:
+                claim += f", or {SUFFICIENT_SHARE_OF_PEAK:.0%} of peak. It has {share:.0%} of {peak_gflops:.0f} GFLOP/s"
+            holds = statistics.median(ratios) >= target or share >= SUFFICIENT_SHARE_OF_PEAK
+            verdicts.append(common.verdict(holds, claim))
     return all(verdicts)
+
+
+def _gflops(document: dict[str, Any], updates: int, seconds: float) -> float:
+    spec = parse_spec(document)
+    config = spec.settings.config(check.probe_env(EnvConfig(spec.env)).spaces, spec.steps, seed=0)
+    return updates * config.update_flops / seconds / 1e9
