@@ -40,12 +40,12 @@
   env_kwargs: {max_episode_steps: 200}
   algorithm: tqc
   steps: 3000
-  hyperparameters: {<<: *small, ent_coef: auto_0.1, tau: 0.02}
+  hyperparameters: {<<: *small, ent_coef: auto_0.1, gamma: 0.95, tau: 0.2, learning_rate: 3e-3}
 - {<<: *pendulum, algorithm: crossq}
 - {<<: *inverted_pendulum, algorithm: crossq, hyperparameters: {<<: *small, ent_coef: auto_0.1}}
 - env: benchmarks.envs.tasks:CameraReach-v0
   algorithm: ppo
-  steps: 5120
+  steps: 10240
   hyperparameters:
     {policy: MultiInputPolicy, n_envs: 8, n_steps: 64, batch_size: 64, n_epochs: 4, gamma: 0.5, gae_lambda: 0.5,
      learning_rate: 1e-3}

@@ -18,7 +18,8 @@ _DIRECTIONS = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 class CameraReachEnv(gymnasium.Env[dict[str, Any], Any]):
     """A point must move to a target. Only the camera shows the target, and only the sensor gives the point.
 
-    The reward is how much closer a step brings the point, in step lengths.
+    The reward is how much closer a step brings the point, in step lengths. Every episode starts four step lengths
+    from its target, so the best return is 4, and five episodes are enough to tell policies apart.
     """
 
     def __init__(self, continuous: bool = False) -> None:
@@ -34,7 +35,7 @@ class CameraReachEnv(gymnasium.Env[dict[str, Any], Any]):
         self._image = np.zeros((_IMAGE_SIZE, _IMAGE_SIZE, 1), np.uint8)
         self._image[row : row + _TARGET_SIZE, column : column + _TARGET_SIZE] = 255
         self._target = 2 * corner / last - 1
-        self._position = self.np_random.uniform(-1, 1, 2)
+        self._position = self._draw_start()
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -43,6 +44,13 @@ class CameraReachEnv(gymnasium.Env[dict[str, Any], Any]):
         self._position = np.clip(self._position + _STEP_LENGTH * direction, -1, 1)
         progress = distance_before - np.linalg.norm(self._position - self._target)
         return self._observe(), float(progress / _STEP_LENGTH), False, False, {}
+
+    def _draw_start(self) -> Any:
+        while True:
+            angle = self.np_random.uniform(0, 2 * np.pi)
+            start = self._target + np.array([np.cos(angle), np.sin(angle)])
+            if np.abs(start).max() <= 1:
+                return start
 
     def _observe(self) -> dict[str, Any]:
         return {"camera": self._image.copy(), "position": self._position.astype(np.float32)}
