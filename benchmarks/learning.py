@@ -22,7 +22,7 @@ from triga.core import files
 from triga.core.documents import read_yaml
 from triga.core.spec import parse_spec
 
-PEER = "Stable-Baselines3"
+PEER = "Peer"
 SEEDS = {"Triga": range(1, 11), PEER: range(1, 6)}
 # Fewer pairs are pooled with state-dependent exploration, so each needs more seeds.
 SDE_SEEDS = {"Triga": range(1, 41), PEER: range(1, 11)}
