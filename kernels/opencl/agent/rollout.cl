@@ -2,7 +2,7 @@
 // normalised with the statistics of the step at which they were inserted.
 
 #define MINIBATCHES ((ROLLOUT + BATCH - 1) / BATCH)
-#define SHUFFLES (MINIBATCHES > 1 || STATE_SIZE)
+#define SHUFFLES (MINIBATCHES > 1 || STATE_SIZE > 0)
 
 typedef struct {
     float advantages[ROLLOUT], returns[ROLLOUT], values[ROLLOUT], log_probabilities[ROLLOUT];
@@ -161,15 +161,18 @@ INLINE void compute_gae(WorkGroup group, global Memory *m, const global Transiti
 INLINE void shuffle_rollout(WorkGroup group, ReplayIndex estimates, ulong seed, ulong epoch) {
     if (group.lane == 0 && estimates->shuffled != (uint)epoch + 1) {
         const ulong key = random_key(seed, STREAM_SHUFFLE, epoch);
-        for (int i = 0; i < ROLLOUT && STATE_SIZE; i++) {
+#if STATE_SIZE
+        for (int i = 0; i < ROLLOUT; i++) {
             const uint step = (random_below(key, 0, ROLLOUT) + i) % ROLLOUT;
             estimates->order[i] = step % (ROLLOUT / ENVS) * ENVS + step / (ROLLOUT / ENVS);
         }
-        for (int i = 0; i < ROLLOUT && !STATE_SIZE; i++) {
+#else
+        for (int i = 0; i < ROLLOUT; i++) {
             const uint other = random_below(key, i, i + 1);
             estimates->order[i] = estimates->order[other];
             estimates->order[other] = i;
         }
+#endif
         estimates->shuffled = epoch + 1;
     }
     BARRIER();

@@ -130,7 +130,7 @@ def test_a_broken_plugin_is_reported_and_leaves_the_others_usable(tmp_path, monk
     (info / "entry_points.txt").write_text("[triga.algorithms]\nabsent = no_such_module:X\nwrong = json:loads\n")
     monkeypatch.syspath_prepend(tmp_path)
     catalogue = probing.probe(ProbeRequest(spec=None), []).plugins
-    assert list(catalogue.algorithms) == ["dqn", "ddpg", "td3", "sac", "tqc", "crossq", "ppo", "a2c", "a3c", "qrdqn"]
+    assert list(catalogue.algorithms) == [*registry.BUILT_IN_ALGORITHMS, "qrdqn"]
     assert "ModuleNotFoundError" in catalogue.problems[0]
     assert "must name a class" in catalogue.problems[1]
     with pytest.raises(BadInput, match="no policy or checkpoint"):
