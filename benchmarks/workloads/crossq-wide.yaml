@@ -3,3 +3,4 @@ name: crossq-wide
 env: Pendulum-v1
 algorithm: crossq
 steps: 220
+hyperparameters: {net_arch: {pi: [256, 256], qf: [1024, 1024]}, policy_delay: 3}
