@@ -150,6 +150,8 @@ def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str
         settings["train_freq"] = tuple(settings["train_freq"])
 
     policy = {name: settings.pop(name) for name in (*_POLICY_SETTINGS, *_LSTM_SETTINGS) if name in settings}
+    if settings.pop("use_expln", False):
+        policy["use_expln"] = True
     if extractor_arguments:
         policy["features_extractor_kwargs"] = extractor_arguments
     if spec["algorithm"] == "qrdqn":  # The example plug-in has ReLU and torch's default Adam.
