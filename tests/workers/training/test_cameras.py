@@ -24,7 +24,7 @@ CRITICS |= {"learning_rate": 2e-3, "gamma": 0.1}
 SOFT, NOISY = CRITICS | {"ent_coef": 0.1}, CRITICS | {"noise_type": "normal", "noise_std": 0.5, "learning_rate": 1e-3}
 SETTINGS = {"ppo": PPO, "sac": SOFT, "tqc": SOFT, "td3": NOISY, "ddpg": NOISY}
 # With the default momentum, the running statistics would need more updates than this run has.
-SETTINGS["crossq"] = SOFT | {"policy_delay": 1, "batch_norm_momentum": 0.1, "learning_rate": 1e-3}
+SETTINGS["crossq"] = SOFT | {"steps": 4000, "policy_delay": 1, "batch_norm_momentum": 0.1, "learning_rate": 1e-3}
 EVALUATION = {"evaluation": {"every": 0, "episodes": 10}}
 TINY = {"net_arch": [5], "batch_size": 4, "cnn_output_dim": 6, "normalize": True}
 TINY_SAC = TINY | {"algorithm": "sac", "learning_starts": 8, "buffer_size": 16, "n_steps": 2}
