@@ -41,12 +41,7 @@ class CriticsAgent(OffPolicyAgent[C]):
 
     def q_values(self, networks: Any, observations: Tensor, actions: Tensor, critics: int | None = None) -> Tensor:
         """Returns [critics, batch]. `networks` is `self.online` or `self.target`, and `critics` limits their count."""
-        return self.q_values_of_features(networks, networks.critic_features(observations), actions, critics)
-
-    def q_values_of_features(
-        self, networks: Any, features: Tensor, actions: Tensor, critics: int | None = None
-    ) -> Tensor:
-        inputs = torch.cat((features, actions), 1)
+        inputs = torch.cat((networks.critic_features(observations), actions), 1)
         names, dropout = self.config.critic_names[:critics], self.config.dropout
         return torch.stack([getattr(networks, name)(inputs, dropout).squeeze(1) for name in names])
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from sb3_contrib.common.torch_layers import BatchRenorm1d
 from torch import Tensor
 
@@ -50,9 +49,6 @@ class CrossQPolicyAgent(CrossQAgent, SacPolicyAgent):
     def soft_critic_loss(self, batch: Batch, ent_coef: Tensor | float) -> Tensor:
         self.record(critic_ent_coef=ent_coef)  # sb3-contrib logs it for the updates that skip the actor too.
         return super().soft_critic_loss(batch, ent_coef)
-
-    def joint_q_values(self, batch: Batch, actions: Tensor) -> Tensor:
-        return self.q_values(self.online, torch.cat((batch.observations, batch.next_observations)), actions)
 
     def _set_training(self, training: bool) -> None:
         super()._set_training(training)

@@ -27,6 +27,9 @@ class OpenClBackend(Backend):
             return reason
         if config.precision != "float32":
             return f"Its kernels are in float32, and precision is {config.precision}."
+        algorithm = registry.algorithm_of(config)
+        if config.cnn and algorithm and not algorithm.opencl_image_agent:
+            return f"It has no convolutional networks for {algorithm.settings.title}."
         if config.cnn and config.sde:
             return "It has no state-dependent exploration on images."
         device = find_opencl_device(address)

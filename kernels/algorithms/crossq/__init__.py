@@ -8,5 +8,5 @@ ALGORITHM = Algorithm(
     settings=CrossQSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="crossq"),
     implementations={"torch": "crossq.agent:CrossQAgent"},
-    opencl_image_agent="opencl.critics_image_agent:CriticsImageAgent",
+    # It has no opencl_image_agent: those pass a CNN no gradient through the next observations, and its loss needs one.
 )

@@ -32,19 +32,9 @@ class CrossQAgent(SacAgent):
     def soft_critic_loss(self, batch: Batch, ent_coef: Tensor | float) -> Tensor:
         with torch.no_grad():
             next_actions, log_probabilities = self.action_log_prob(CRITIC_PHASE, batch.next_observations)
-        with self.batch_statistics():
-            both = self.joint_q_values(batch, torch.cat((batch.actions, next_actions)))
+        observations = torch.cat((batch.observations, batch.next_observations))
+        with self.batch_statistics():  # One pass gives the current and the next pairs the same statistics.
+            both = self.q_values(self.online, observations, torch.cat((batch.actions, next_actions)))
         q_values, next_q = torch.unflatten(both, 1, (2, -1)).unbind(1)
         next_value = next_q.detach().amin(0) - ent_coef * log_probabilities
         return self.td_loss(batch, q_values, next_value, scale=0.5)
-
-    def joint_q_values(self, batch: Batch, actions: Tensor) -> Tensor:
-        """Returns [critics, 2 * batch] for the current and the next pairs, which so have the same statistics."""
-        encode = self.online.critic_features
-        if self.config.cnn:  # It learns only from the current observations, which saves a backward pass.
-            with torch.no_grad():
-                next_features = encode(batch.next_observations)
-            features = torch.cat((encode(batch.observations), next_features))
-        else:
-            features = encode(torch.cat((batch.observations, batch.next_observations)))
-        return self.q_values_of_features(self.online, features, actions)

@@ -9,7 +9,6 @@ from tests.kernels import cases
 from tests.kernels.cases import assert_close
 from tests.kernels.gradients import ExpectedGradients
 from triga.kernels import networks
-from triga.kernels.algorithms.crossq.settings import CrossQConfig
 from triga.kernels.algorithms.tqc.settings import TqcConfig
 from triga.kernels.config import Normalisation, OnPolicyConfig
 from triga.kernels.networks import CnnShape, ImageShape
@@ -17,7 +16,6 @@ from triga.kernels.opencl import image_agents
 from triga.kernels.opencl.cnn import CnnKernels
 from triga.kernels.opencl.network_service import NetworkService
 from triga.kernels.opencl.runtime import Runtime, list_devices
-from triga.kernels.optimisers import OptimiserConfig
 from triga.workers.backends.pytorch import create_torch_agent
 
 PROGRESS = 0.5
@@ -55,14 +53,12 @@ CASES = {
     "a2c-box": ("avx2", cases.image_config("a2c", choices=(), masked=False, dimensions=3)),
     "sac-two-images": ("avx2", SAC),
     "tqc": ("avx2", TqcConfig(**vars(SAC), quantiles=4)),
-    # Renormalisation cancels some gradients, and with its default eps Adam would magnify their rounding errors.
-    "crossq": ("avx2", CrossQConfig(**vars(SAC) | {"optimiser": OptimiserConfig(eps=1e-3)})),
     "td3": ("gpu", cases.image_config("td3", encoder=NARROW, policy_delay=2, priorities=cases.PRIORITIES)),
     "ddpg-two-images": ("avx2", cases.image_config("ddpg", encoder=cases.TWO_IMAGES, n_steps=2)),
     "dqn-two-images": ("avx2", cases.image_config("dqn", encoder=cases.TWO_IMAGES, double_q=True, **NORMALISED)),
     "ppo-two-images": ("gpu", cases.image_config("ppo", encoder=cases.TWO_IMAGES, target_kl=10.0, **NORMALISED)),
 }
-LONG = ("tqc", "crossq", "td3", "ddpg-two-images", "dqn-two-images", "ppo-two-images")
+LONG = ("tqc", "td3", "ddpg-two-images", "dqn-two-images", "ppo-two-images")
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in CASES])

@@ -37,11 +37,25 @@ def long(*values):
     return pytest.param(*values, marks=pytest.mark.long)
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", *map(long, ("sac", "tqc", "crossq", "td3", "ddpg"))])
+@pytest.mark.parametrize("algorithm", ["ppo", *map(long, ("sac", "tqc", "td3", "ddpg"))])
 def test_it_learns_from_a_camera_and_a_sensor(train, backend, algorithm):
     run = train(ENV_ID, algorithm=algorithm, spec=EVALUATION, **SETTINGS[algorithm])
     assert run.started.backend == backend
     assert run.ended.eval_mean >= 8, run.ended  # of 10. Either part alone earns 5.
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("backend", ["auto"])
+def test_crossq_learns_from_a_camera_on_torch(train):
+    run = train(ENV_ID, algorithm="crossq", spec=EVALUATION, **SETTINGS["crossq"])
+    assert (run.started.backend, run.ended.eval_mean >= 8) == ("torch", True), run.ended
+
+
+@only_opencl
+def test_opencl_refuses_crossq_with_a_camera(train):
+    run = train(ENV_ID, algorithm="crossq", **SETTINGS["crossq"])
+    assert run.ended.state == "failed"
+    assert "no convolutional networks for CrossQ" in run.ended.reason
 
 
 @only_torch

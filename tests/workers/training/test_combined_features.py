@@ -101,8 +101,15 @@ def test_recurrent_ppo_resumes_with_other_settings_and_gives_its_weights_to_anot
         np.testing.assert_allclose(started.arrays[name], array, atol=1e-6)
 
 
-@torch_or_long_opencl
-@pytest.mark.parametrize(("algorithm", "roles"), [("crossq", ""), long("tqc", ""), long("crossq", "actor actor@far")])
+@pytest.mark.parametrize(
+    ("backend", "algorithm", "roles"),
+    [
+        ("torch", "crossq", ""),
+        long("torch", "crossq", "actor actor@far"),
+        long("opencl", "tqc", ""),
+        long("opencl", "tqc", "actor actor@far"),
+    ],
+)
 def test_her_trains_resumes_and_exports_with_a_camera_and_a_critic_that_sees_more(train, algorithm, roles):
     env, settings = register(SlidingCamera), HER | {"roles": roles, "spec": {"log_every": 1}}
     stopped = train(env, 90, algorithm, stop_at=63, **settings)
