@@ -21,6 +21,7 @@ from tests.harness import ROOT
 from triga.core import files
 from triga.core.documents import read_yaml
 from triga.core.spec import parse_spec
+from triga.kernels.algorithms.registry import algorithm_title
 
 PEER = "Peer"
 SEEDS = {"Triga": range(1, 11), PEER: range(1, 6)}
@@ -31,7 +32,6 @@ EVALUATIONS, EPISODES, RESAMPLES = 10, 5, 10_000
 POOLED_BOUND, PAIR_BOUND = -0.1, -0.25
 CACHE = ROOT / ".learning"
 _HERE = Path(__file__).parent
-_ALGORITHM_TITLES = {"ppo_lstm": "Recurrent PPO", "crossq": "CrossQ"}
 
 CurvesBySide = dict[str, list[list[float]]]  # Each side has a curve of evaluations for each of its seeds.
 
@@ -80,7 +80,7 @@ def _read_pairs(name: str) -> list[dict[str, Any]]:
 def _title(spec: dict[str, Any]) -> tuple[str, str]:
     """Returns the names of a pair's algorithm and task, as the table and the plot show them."""
     settings = spec["hyperparameters"]
-    algorithm = _ALGORITHM_TITLES.get(spec["algorithm"], spec["algorithm"].upper())
+    algorithm = algorithm_title(spec["algorithm"])
     if "replay_buffer_class" in settings:
         algorithm += " with HER"
     task = spec["env"].rpartition(":")[2]

@@ -70,6 +70,13 @@ def subspaces(space: SpaceDescription) -> list[tuple[Any, SpaceDescription]]:
     return list(space["parts"] if space["kind"] == "Dict" else enumerate(space.get("parts", ())))
 
 
+def named_leaves(space: SpaceDescription, name: str) -> list[tuple[str, SpaceDescription]]:
+    """Returns the spaces that have no parts. Each is called `name`, followed by the keys that lead to it."""
+    if "parts" not in space:
+        return [(name, space)]
+    return [leaf for key, part in subspaces(space) for leaf in named_leaves(part, f"{name}.{key}")]
+
+
 def id_with_velocities(env_id: str) -> str | None:
     """Returns CartPole-v1 for RL Zoo's CartPoleNoVel-v1, and so on. Any other id gives None."""
     match = re.fullmatch(r"(CartPole|Pendulum|(?:MountainCar|LunarLander)(?:Continuous)?)NoVel(-v\d+)", env_id)

@@ -45,7 +45,7 @@ class _LstmStates(Unavailable):
 
 
 class RecurrentPolicyAgent(RecurrentRolloutAgent, PpoPolicyAgent):
-    """Its caller sets the states to zero at the start of an episode."""
+    """The model that calls this agent sets the LSTM's states to zero at the start of each episode."""
 
     def __init__(self, config: RecurrentPolicyConfig, device: str, networks: Networks) -> None:
         PpoPolicyAgent.__init__(self, config, device, networks)

@@ -51,8 +51,9 @@ _WIDENING = """\
 def to_c(policy: Checkpoint) -> bytes:
     """Raises BadInput for a policy that cannot be exported, and KeyError, TypeError or ValueError for a forged file."""
     graph = build_graph(policy)
+    actor_metadata = without_critic_only_parts(policy).metadata
     for name in ("observation_space", "action_space"):
-        _require_exact_options(without_critic_only_parts(policy).metadata[name])
+        _require_exact_options(actor_metadata[name])
     try:
         code, scratch_bytes = _write_code(graph)
     except (IndexError, AttributeError, ArithmeticError, RecursionError) as error:

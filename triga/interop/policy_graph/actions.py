@@ -2,12 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from triga.core.spaces import SpaceDescription, subspaces
+from triga.core.spaces import SpaceDescription, named_leaves
 from triga.interop.policy_graph.nodes import DOUBLE, Constant, Node, clip, columns, node
 from triga.interop.policy_graph.stored_actor import ActingSettings
 
@@ -26,7 +25,7 @@ def build_actions(
     outputs: Node, mask: Node | None, settings: ActingSettings, space: SpaceDescription
 ) -> list[ActionPart]:
     """The outputs are the scores of every discrete part's options, and then the values of every Box."""
-    leaves = list(_leaves(space, "action"))
+    leaves = named_leaves(space, "action")
     options = sum(sum(_choices(part)) for _, part in leaves)
     scores = outputs
     if mask:
@@ -44,13 +43,6 @@ def build_actions(
             first_option += sum(_choices(part))
         parts.append(ActionPart(name, part, values))
     return parts
-
-
-def _leaves(space: SpaceDescription, name: str) -> Iterator[tuple[str, SpaceDescription]]:
-    if "parts" not in space:
-        yield name, space
-    for key, part in subspaces(space):
-        yield from _leaves(part, f"{name}.{key}")
 
 
 def _choices(space: SpaceDescription) -> list[int]:

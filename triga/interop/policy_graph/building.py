@@ -10,7 +10,7 @@ import numpy as np
 
 from triga.core.checkpoints import Checkpoint
 from triga.core.errors import BadInput
-from triga.core.spaces import SpaceDescription, Spaces, planes_first, subspaces
+from triga.core.spaces import SpaceDescription, Spaces, named_leaves, planes_first, subspaces
 from triga.core.spec import Spec
 from triga.interop.actor_only import without_critic_only_parts
 from triga.interop.policy_graph import stored_actor
@@ -60,7 +60,7 @@ def build_graph(policy: Checkpoint) -> PolicyGraph:
     offsets = (spaces.offsets.get(index, 0.0) for index in itertools.count())
     branches = {branch.start: branch for branch in encoders.branches(cnn)}
     vector, images, start = list[Node](), list[Node](), 0
-    for name, part in _leaves(space, "observation"):
+    for name, part in named_leaves(space, "observation"):
         size = _count_features(part)
         if size and start in branches:
             observations.append(Input(name, "uint8", part["shape"], describe_space(part)))
@@ -112,13 +112,6 @@ def describe_space(space: SpaceDescription) -> str:
 def _describe_bound(values: Any) -> str:
     shown = [f"{value:.7g}" for value in values[:8].tolist()]
     return shown[0] if len(values) == 1 else f"({', '.join(shown)}{', ...' if len(values) > len(shown) else ''})"
-
-
-def _leaves(space: SpaceDescription, name: str) -> list[tuple[str, SpaceDescription]]:
-    """The spaces that have no parts, each with its name as an input."""
-    if "parts" not in space:
-        return [(name, space)]
-    return [leaf for key, part in subspaces(space) for leaf in _leaves(part, f"{name}.{key}")]
 
 
 def _flat_features(space: SpaceDescription, name: str, offsets: Iterator[float], inputs: list[Input]) -> list[Node]:
