@@ -37,8 +37,8 @@ def onnx_actions(file, samples):
     return np.array(actions)
 
 
-def c_actions(policy, file, samples, folder, function="triga_act_recurrent", dtype=np.float32):
-    library = c_library(file, folder)
+def c_actions(policy, file, samples, folder, function="triga_act_recurrent", dtype=np.float32, **compiler_options):
+    library = c_library(file, folder, **compiler_options)
     assert not hasattr(library, "triga_act")
     size = policy.config.rnns["actor_rnn"].state_size
     state = np.full(size + 1, np.nan, np.float32)  # The last value shows a write beyond the struct.

@@ -113,9 +113,7 @@ def test_each_convolutional_network(tmp_path, algorithm, cnn, shape):
 def test_gcc_and_clang_give_no_warning(tmp_path, algorithm, actions, compiler, optimisation):
     settings = {"described": MASKED} if actions != "Box" else {}
     policy = RandomPolicy(algorithm, MIXED, ACTIONS[actions], net_arch=[64, 64], layer_norm=True, **settings)
-    samples = policy.samples()
-    actual = c_actions(policy.file, samples, tmp_path, optimisation=optimisation, compiler=compiler)
-    np.testing.assert_allclose(actual, policy.predict(samples), rtol=0, atol=1e-5)
+    check(policy, tmp_path, optimisation=optimisation, compiler=compiler)
     (tmp_path / "unused.c").write_text('#include "policy.h"\n')
     run_tool(compiler, "-std=c99", *WARNINGS, optimisation, "-c", "unused.c", cwd=tmp_path)
 
